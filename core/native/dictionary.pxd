@@ -110,7 +110,8 @@ cdef inline int64_t look_up_short(
         size = 0 if are_floats else load32(value)
         digest = load32(value) if are_floats else load64(value + 4) & low_bytes[size & 15]
         found = <int64_t>slots[first_slot(digest, bits)] - 1
-        if size > 8 or found < 0 or entries[found].digest != digest or entries[found].size != 4 + size:
+        # Told that the sizes are equal, a compiler steps on by the entry's, and each look-up waits for the last.
+        if size > 8 or found < 0 or (entries[found].digest ^ digest) | (entries[found].size ^ 4 + size):
             break
         indices[i] = <uint16_t>found
         i, value = i + 1, value + 4 + size
