@@ -11,12 +11,12 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import fields, replace
 
 import numpy as np
-from crc32c import crc32c
 
 from shardmill.commit.checksum import Checksum
 from shardmill.commit.manifest import LEDGER, InputFile, Manifest, OutputFile, known_fields
 from shardmill.commit.staging import StagedFile, Staging
 from shardmill.errors import data_error
+from shardmill.records.framing import extend_crc
 from shardmill.storage import patterns, urls
 from shardmill.storage.store import Storage, map_calls
 from shardmill.tuning import tuning
@@ -140,4 +140,4 @@ def _names_of(files: Sequence[InputFile]) -> set[str]:
 
 
 def _hashes(names: Iterable[str]) -> np.ndarray:
-    return np.fromiter((crc32c(name.encode(errors="surrogatepass")) << 32 for name in names), np.uint64)
+    return np.fromiter((extend_crc(0, name.encode(errors="surrogatepass")) << 32 for name in names), np.uint64)

@@ -79,10 +79,11 @@ CRC_TARGET static uint32_t crc_by_instruction(uint32_t c, const uint8_t *p, size
    CRC instruction: in each round it folds four vectors while three lanes take 40 bytes each. */
 #define CRC_MULTIPLY __attribute__((target("sse4.2,pclmul")))
 #define CRC_WIDE __attribute__((target("avx2,pclmul,vpclmulqdq")))
+#define CRC_WIDEST __attribute__((target("avx512f,avx512bw,pclmul,vpclmulqdq")))
 #define CRC_BLOCK(rounds) (128 + (128 + 3 * 40) * (size_t)(rounds))
-static int crc_has_multiply, crc_has_wide;
+static int crc_has_multiply, crc_has_wide, crc_has_widest;
 static uint32_t crc_powers[8][256]; /* [k][b]: x to the power of 8 * b * 256^k - 33; the multiplication adds 33 */
-static uint32_t crc_folds[9][2];    /* [n]: the factors that move a 16-byte value on by 16 * n bytes */
+static uint64_t crc_folds[9][2];    /* [n]: the factors that move a 16-byte value on by 16 * n bytes */
 
 static uint32_t crc_times_x(uint32_t c, int power) {
     for (; power > 0; power--) c = c & 1 ? c >> 1 ^ 0x82F63B78u : c >> 1;
@@ -115,9 +116,14 @@ CRC_MULTIPLY static void crc_init_powers(void) {
 }
 
 CRC_WIDE static inline __m256i crc_fold(__m256i sum, int n, __m256i next) {
-    __m256i by = _mm256_setr_epi64x(crc_folds[n][0], crc_folds[n][1], crc_folds[n][0], crc_folds[n][1]);
+    __m256i by = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)crc_folds[n]));
     next = _mm256_xor_si256(next, _mm256_clmulepi64_epi128(sum, by, 0x00));
     return _mm256_xor_si256(next, _mm256_clmulepi64_epi128(sum, by, 0x11));
+}
+
+CRC_WIDE static inline uint32_t crc_of_sum(__m256i sum) {
+    __m128i last = _mm256_castsi256_si128(crc_fold(sum, 1, _mm256_permute2x128_si256(sum, sum, 1)));
+    return CRC_WORD(CRC_WORD(0, (uint64_t)_mm_cvtsi128_si64(last)), (uint64_t)_mm_extract_epi64(last, 1));
 }
 
 CRC_WIDE static uint32_t crc_of_block(uint32_t c, const uint8_t *p, size_t rounds) {
@@ -132,11 +138,24 @@ CRC_WIDE static uint32_t crc_of_block(uint32_t c, const uint8_t *p, size_t round
         for (int i = 0; i < 40; i += 8)
             for (int k = 0; k < 3; k++) lanes[k] = CRC_WORD(lanes[k], load64(words + k * lane + i));
     }
-    __m256i sum = crc_fold(sums[0], 6, crc_fold(sums[1], 4, crc_fold(sums[2], 2, sums[3])));
-    __m128i last = _mm256_castsi256_si128(crc_fold(sum, 1, _mm256_permute2x128_si256(sum, sum, 1)));
-    uint32_t folded = CRC_WORD(CRC_WORD(0, (uint64_t)_mm_cvtsi128_si64(last)), (uint64_t)_mm_extract_epi64(last, 1));
+    uint32_t folded = crc_of_sum(crc_fold(sums[0], 6, crc_fold(sums[1], 4, crc_fold(sums[2], 2, sums[3]))));
     c = crc_pass_zeros(c, CRC_BLOCK(rounds)) ^ crc_pass_zeros(folded, 3 * lane);
     return c ^ crc_pass_zeros(lanes[0], 2 * lane) ^ crc_pass_zeros(lanes[1], lane) ^ lanes[2];
+}
+
+/* For one small record, where joining lanes would take longer than running them. Zeros in front change nothing, so
+   the first vector is filled up with them, and only one branch depends on n. */
+CRC_WIDEST static uint32_t crc_of_short(uint32_t c, const uint8_t *p, size_t n) {
+    const size_t missing = -n & 63;
+    const __m512i by = _mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i *)crc_folds[4]));
+    __m512i sum = _mm512_maskz_loadu_epi8(~0ULL << missing, (const void *)((uintptr_t)p - missing));
+    for (size_t at = 64 - missing; at < n; at += 64) {
+        prefetch(p + at + AHEAD);
+        __m512i low = _mm512_clmulepi64_epi128(sum, by, 0x00), high = _mm512_clmulepi64_epi128(sum, by, 0x11);
+        sum = _mm512_ternarylogic_epi64(low, high, _mm512_loadu_si512(p + at), 0x96); /* the XOR of all three */
+    }
+    __m256i half = crc_fold(_mm512_castsi512_si256(sum), 2, _mm512_extracti64x4_epi64(sum, 1));
+    return crc_pass_zeros(c, n) ^ crc_of_sum(half);
 }
 #endif
 
@@ -162,12 +181,14 @@ static void crc_init(void) {
     unsigned eax, ebx, ecx = 0, edx; /* older compilers do not know VPCLMULQDQ by name */
     __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx);
     crc_has_wide = crc_has_multiply && __builtin_cpu_supports("avx2") && ecx >> 10 & 1;
+    crc_has_widest = crc_has_wide && __builtin_cpu_supports("avx512bw");
     if (crc_has_multiply) crc_init_powers();
 #endif
 }
 
 static inline uint32_t crc_extend(uint32_t crc, const uint8_t *p, size_t n) {
 #ifdef CRC_FOLDS
+    if (n >= 128 && n < 8192 && crc_has_widest) return ~crc_of_short(~crc, p, n);
     if (n >= CRC_BLOCK(4) && crc_has_wide) {
         size_t rounds = (n - CRC_BLOCK(0)) / (CRC_BLOCK(1) - CRC_BLOCK(0));
         crc = ~crc_of_block(~crc, p, rounds);

@@ -4,5 +4,6 @@ from shardmill.records.slow_framing import find_header as find_header
 from shardmill.records.slow_framing import find_payload_end as find_payload_end
 from shardmill.records.slow_framing import fnv1a as fnv1a
 from shardmill.records.slow_framing import gather as gather
+from shardmill.records.slow_framing import header_length as header_length
 from shardmill.records.slow_framing import scan as scan
 from shardmill.records.slow_framing import seal as seal

@@ -35,6 +35,10 @@ cdef inline int64_t next_header(const uint8_t* data, int64_t at, int64_t size) n
     return -1
 
 
+def header_length(const uint8_t[::1] header):
+    return load64(&header[0]) if header.shape[0] >= 12 and is_header(&header[0]) else None
+
+
 def scan(const uint8_t[::1] data, int64_t stop, uint64_t largest, int64_t[::1] offsets):
     cdef int64_t at = 0, count = 0, size = data.shape[0]
     cdef uint64_t length

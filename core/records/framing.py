@@ -1,7 +1,6 @@
 """The framing loops: native where they were built."""
 
 from shardmill import native
-from shardmill.records.slow_framing import checksum, header_length
 
 if native.AVAILABLE:
     from shardmill.native import framing as _loops
@@ -14,6 +13,7 @@ find_header = _loops.find_header
 find_payload_end = _loops.find_payload_end
 fnv1a = _loops.fnv1a
 gather = _loops.gather
+header_length = _loops.header_length
 scan = _loops.scan
 seal = _loops.seal
 
@@ -22,7 +22,6 @@ OVERHEAD = 16
 _ABSURD = 1 << 40
 
 __all__ = [
-    "checksum",
     "extend_crc",
     "extend_crc_by_pieces",
     "find_header",

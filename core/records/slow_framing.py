@@ -11,14 +11,14 @@ def _mask(crc: int) -> int:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
-def checksum(data: Any) -> bytes:
+def _checksum(data: Any) -> bytes:
     """The four bytes that follow a length or a payload."""
     return struct.pack("<I", _mask(crc32c(data)))
 
 
 def header_length(header: Any) -> int | None:
     """The length in a 12-byte header, or None if its checksum is wrong."""
-    return int.from_bytes(header[:8], "little") if checksum(header[:8]) == bytes(header[8:12]) else None
+    return int.from_bytes(header[:8], "little") if _checksum(header[:8]) == bytes(header[8:12]) else None
 
 
 def scan(data: Any, stop: int, largest: int, offsets: Any) -> int:
@@ -29,7 +29,7 @@ def scan(data: Any, stop: int, largest: int, offsets: Any) -> int:
         if length is None or length > min(largest, len(data) - at - 16):
             break
         end = at + 12 + length
-        if checksum(data[at + 12 : end]) != bytes(data[end : end + 4]):
+        if _checksum(data[at + 12 : end]) != bytes(data[end : end + 4]):
             break
         count += 1
         at = offsets[count] = end + 4
@@ -61,8 +61,8 @@ def seal(data: Any, offsets: Any) -> None:
     """Fill in the lengths and checksums around payloads that are already in place."""
     for start, end in pairwise(offsets.tolist()):
         length = struct.pack("<Q", end - start - 16)
-        data[start : start + 12] = length + checksum(length)
-        data[end - 4 : end] = checksum(data[start + 12 : end - 4])
+        data[start : start + 12] = length + _checksum(length)
+        data[end - 4 : end] = _checksum(data[start + 12 : end - 4])
 
 
 def extend_crc(crc: int, data: Any, offsets: Any = None) -> int:

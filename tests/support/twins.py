@@ -50,6 +50,7 @@ def check_framing(rng):
         searched = module.find_header(data, start), module.find_payload_end(exact(data[:2000]))
         searched += (module.extend_crc(start, data), module.extend_crc(start, data[: offsets[-1]], offsets))
         searched += (module.extend_crc_by_pieces(start, [data[:start], b"", data[start:], b"end"]),)
+        searched += tuple(module.header_length(exact(data[:size])) for size in (0, 11, 12, 40))
         return offsets.tolist(), bytes(gathered), hashes.tolist(), bytes(sealed), searched
 
     assert answers(framing) == answers(slow_framing)
