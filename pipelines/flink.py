@@ -1,9 +1,7 @@
 """What is particular to `--runner FlinkRunner`: settings that come from the cluster, and the job's place in it."""
 
-import http.client
 import json
 import time
-import urllib.request
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -61,6 +59,9 @@ class Cluster:
         return f"flink cancel -m {urlsplit(self.url).netloc} {job_id}"
 
     def _ask(self, path: str, expected: str = "", method: str = "GET") -> dict[str, Any]:
+        import http.client  # slow to load, and most jobs never need them
+        import urllib.request
+
         try:
             request = urllib.request.Request(f"{self.url}/v1/{path}", method=method)
             with urllib.request.urlopen(request, timeout=_TIMEOUT) as response:

@@ -15,7 +15,7 @@ from shardmill import errors
 from shardmill.errors import ShardmillError, StorageError, UsageError, printable
 from shardmill.job.executor import Executor, One, ThreadExecutor
 from shardmill.options import Options
-from shardmill.pipelines import dataflow, flink, package
+from shardmill.pipelines import dataflow, flink
 from shardmill.pipelines.launch import Launch
 from shardmill.pipelines.workers import WorkerLocation, check_sendable, environment_of, locate_workers
 from shardmill.progress import ProgressHandle, log
@@ -113,6 +113,8 @@ class Launcher:
         if cluster:
             cluster.fit(options, launch)
         if self.location is WorkerLocation.ELSEWHERE:
+            from shardmill.pipelines import package  # slow to load
+
             package.provide(options, self._places, folder)
         try:
             result = pipeline.run()

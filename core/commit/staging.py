@@ -16,7 +16,7 @@ from shardmill.storage.store import Storage
 from shardmill.storage.traits import traits_of
 
 STAGED = f"{HOME}/staged"
-_WRITE_SIZE = 1 << 20
+_WRITE_SIZE = 2 << 20
 
 
 @dataclass(frozen=True)

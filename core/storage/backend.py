@@ -11,9 +11,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Protocol
 
-from fsspec import AbstractFileSystem
-from fsspec.implementations.local import LocalFileSystem
-
 from shardmill.sizes import MIB
 from shardmill.storage import urls
 from shardmill.storage.entry import Entry
@@ -41,6 +38,8 @@ class Upload(Protocol):
 
 class Backend:
     def __init__(self, fs: Any) -> None:
+        from fsspec import AbstractFileSystem
+
         self.fs = fs
         # An object store has no folders. Its makedirs would create a bucket, and its rmdir delete one.
         self.has_folders = not getattr(getattr(fs, "fs", fs), "async_impl", fs.async_impl)
@@ -75,11 +74,14 @@ class Backend:
                 entries[url] = _entry(url, info)
         return {folder: list(entries.values())}
 
+    def open(self, url: str, mode: str) -> Any:
+        return self.fs.open(self.path(url), mode)
+
     def read(self, url: str) -> bytes:
         path = self.path(url)
         self.fs.invalidate_cache(path)
         if not self.has_ranges:
-            with self.fs.open(path, "rb") as file:
+            with self.open(url, "rb") as file:
                 return b"".join(iter(lambda: file.read(MIB), b""))
         entry, data = self.stat(url), self.fs.cat_file(path)
         if len(data) >= entry.size:
@@ -109,6 +111,8 @@ class Backend:
 
     def move(self, source: str, target: str) -> bool:
         """Returns whether `source` is gone, or has only been copied."""
+        from fsspec.implementations.local import LocalFileSystem
+
         self.make_parent(target)
         paths = self.path(source), self.path(target)
         with contextlib.suppress(NotImplementedError):
@@ -118,7 +122,7 @@ class Backend:
         try:
             self.fs.cp_file(*paths)
         except NotImplementedError:
-            with self.fs.open(paths[0], "rb") as old, self.fs.open(paths[1], "wb") as new:
+            with self.open(source, "rb") as old, self.open(target, "wb") as new:
                 shutil.copyfileobj(old, new, 8 * MIB)
         return False
 
@@ -128,6 +132,9 @@ class Backend:
         except NotImplementedError:
             self.fs.rm(glob.escape(self.path(url)))
 
+    def remove_folder(self, url: str) -> None:
+        self.fs.rmdir(self.path(url))
+
     def make_parent(self, url: str) -> None:
         if self.has_folders:
             self.fs.makedirs(self.fs._parent(self.path(url)), exist_ok=True)
@@ -136,7 +143,7 @@ class Backend:
 class FileUpload:
     def __init__(self, backend: Backend, url: str) -> None:
         self._backend, self._url = backend, url
-        self._file = backend.fs.open(backend.path(url), "wb")
+        self._file = backend.open(url, "wb")
 
     def write(self, *pieces: Any) -> None:
         for piece in pieces:

@@ -1,4 +1,4 @@
-"""From a URL and the user's storage options to a backend."""
+"""From a URL and the user's storage options to a backend with an fsspec client."""
 
 import os
 import sys
@@ -11,7 +11,6 @@ import fsspec
 from shardmill.errors import UsageError, printable
 from shardmill.storage import urls
 from shardmill.storage.backend import Backend
-from shardmill.storage.local import Local
 from shardmill.storage.secrets import scrub
 
 _GRPC_SWITCH = "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"
@@ -22,8 +21,6 @@ _kept: dict[int, Any] = {}
 
 
 def connect(url: str, options: Mapping[str, Any]) -> Backend:
-    if urls.is_local(url):
-        return Local(fsspec.filesystem("file"))
     with _lock:
         try:
             backend = _connect(url, options)

@@ -1,21 +1,32 @@
 """Files on this machine."""
 
 import contextlib
+import ctypes
 import errno
 import os
 import stat
+import sys
 import tempfile
 from typing import Any
 
+from shardmill.sizes import MIB
 from shardmill.storage import urls
 from shardmill.storage.backend import Backend, FileUpload, Tree, Upload
 from shardmill.storage.entry import Entry, changed_error
 from shardmill.storage.retry import attempt
 
 _MOST_PIECES = 1024  # IOV_MAX
+_KEEP_SIZE = 1  # FALLOC_FL_KEEP_SIZE
+# Not os.posix_fallocate, which writes to every block where the file system lacks the call.
+_fallocate = getattr(ctypes.CDLL(None), "fallocate64", None) if sys.platform == "linux" else None
 
 
 class Local(Backend):
+    """It does without fsspec, whose import would be a tenth of a small job."""
+
+    def __init__(self) -> None:
+        self.has_folders, self.has_ranges = True, False
+
     def path(self, url: str) -> str:
         return url
 
@@ -39,6 +50,18 @@ class Local(Backend):
                         entries.append(local_entry(urls.join(folder, item.name), status))
         return {folder: entries}
 
+    def open(self, url: str, mode: str) -> Any:
+        return open(url, mode)
+
+    def read(self, url: str) -> bytes:
+        with open(url, "rb") as file:
+            return file.read()
+
+    def write(self, url: str, data: bytes) -> None:
+        self.make_parent(url)
+        with open(url, "wb") as file:
+            file.write(data)
+
     def upload(self, url: str) -> Upload:
         self.make_parent(url)
         return _GatheringUpload(self, url) if hasattr(os, "writev") else FileUpload(self, url)
@@ -48,12 +71,22 @@ class Local(Backend):
         os.replace(source, target)
         return True
 
+    def remove(self, url: str) -> None:
+        os.remove(url)
+
+    def remove_folder(self, url: str) -> None:
+        os.rmdir(url)
+
+    def make_parent(self, url: str) -> None:
+        os.makedirs(os.path.dirname(url), exist_ok=True)
+
 
 class _GatheringUpload(FileUpload):
     """Hands the kernel many pieces in one call."""
 
     def write(self, *pieces: Any) -> None:
         done = 0
+        self._reserve(sum(map(len, pieces)))
         if len(pieces) > 1:
             self._file.flush()
             done = os.writev(self._file.fileno(), pieces[:_MOST_PIECES])
@@ -62,11 +95,19 @@ class _GatheringUpload(FileUpload):
                 self._append(piece, done)
             done = max(done - len(piece), 0)
 
+    def _reserve(self, size: int) -> None:
+        """Saves ext4 its bookkeeping for each 4 kB. If this fails, the write that follows says why, or succeeds.
+
+        Device 0 stands for memory, networks, and Btrfs and ZFS, where it would gain nothing or stop compression.
+        """
+        if size >= MIB // 2 and _fallocate and os.major((status := os.fstat(self._file.fileno())).st_dev):
+            _fallocate(self._file.fileno(), _KEEP_SIZE, ctypes.c_int64(status.st_size), ctypes.c_int64(size))
+
 
 class LocalReader:
-    def __init__(self, backend: Backend, entry: Entry) -> None:
+    def __init__(self, entry: Entry) -> None:
         self._entry = entry
-        self._file = attempt("read", entry.url, lambda: backend.fs.open(entry.url, "rb"))
+        self._file = attempt("read", entry.url, lambda: open(entry.url, "rb"))  # noqa: SIM115
         try:
             self._check()
         except BaseException:

@@ -137,7 +137,7 @@ class RangedReader:
     def _read_file(self, backend: Backend, start: int, stop: int) -> Piece | None:
         try:
             if self._file is None:
-                self._file = backend.fs.open(backend.path(self._entry.url), "rb")
+                self._file = backend.open(self._entry.url, "rb")
             if self._file.tell() != start:
                 self._file.seek(start)
             data = self._file.read(stop - start)

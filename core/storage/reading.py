@@ -22,7 +22,7 @@ class FileReader(Protocol):
 def open_file(storage: Storage, entry: Entry, stop: int = 0) -> FileReader:
     """`stop` is how far the caller means to read, and so how far it pays to read ahead."""
     if urls.is_local(entry.url):
-        return LocalReader(storage.backend(entry.url), entry)
+        return LocalReader(entry)
     return RangedReader(storage, entry, stop)
 
 

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from shardmill.storage import urls
+from shardmill.storage.backend import Backend
 from shardmill.storage.store import Storage
 
 _TIME_FIELDS = ("mtime", "ctime", "created", "LastModified", "last_modified")
@@ -24,15 +25,16 @@ class Stamp:
 
 
 def stamp_of(storage: Storage, url: str) -> Stamp:
-    def look(fs: Any, path: str) -> Stamp:
+    def look(backend: Backend) -> Stamp:
+        path = backend.path(url)
         if urls.is_local(url):
             # A move or `cp -p` can put an old mtime on a new file, but nothing can set its ctime.
             status = os.stat(path)
             return Stamp({"mtime": status.st_mtime_ns, "ctime": status.st_ctime_ns})
-        fs.invalidate_cache(path)
-        info = fs.info(path)
+        backend.fs.invalidate_cache(path)
+        info = backend.fs.info(path)
         times = {name: info[name] for name in _TIME_FIELDS if isinstance(info.get(name), int | float | datetime)}
         crc = info.get("crc32c")  # Cloud Storage keeps one of every object
         return Stamp(times, int.from_bytes(base64.b64decode(crc), "big") if isinstance(crc, str) and crc else None)
 
-    return storage.call("look at", url, look)
+    return storage.ask("look at", url, look)

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from shardmill.storage import clients, urls
+from shardmill.storage import urls
 from shardmill.storage.backend import Backend, Tree
 from shardmill.storage.entry import Entry
+from shardmill.storage.local import Local
 from shardmill.storage.retry import MissingError, attempt, explained
 from shardmill.storage.traits import traits_of
 from shardmill.threads import ordered_map
@@ -42,8 +43,12 @@ class Storage:
 
     def backend(self, url: str) -> Backend:
         """A client cannot cross a fork, and only an asynchronous one is sure to be safe across threads."""
+        if urls.is_local(url):
+            return Local()
+        from shardmill.storage import clients
+
         before, path, after = urls.split(url)
-        host = path.partition("/")[0] if before and not after.startswith("::") else ""
+        host = path.partition("/")[0] if not after.startswith("::") else ""
         shared = os.getpid(), before, host, after
         own = (*shared, threading.get_ident())
         backend = self._backends.get(shared) or self._backends.get(own)
@@ -52,16 +57,8 @@ class Storage:
                 backend = clients.connect(url, self.options)
             if len(self._backends) >= _MOST_BACKENDS:
                 self._backends.clear()
-            self._backends[shared if backend.fs.async_impl or not before else own] = backend
+            self._backends[shared if backend.fs.async_impl else own] = backend
         return backend
-
-    def resolve(self, url: str) -> tuple[Any, str]:
-        """The fsspec file system of a URL, and its path there."""
-        backend = self.backend(url)
-        return backend.fs, backend.path(url)
-
-    def call(self, action: str, url: str, function: Callable[[Any, str], T]) -> T:
-        return self.ask(action, url, lambda backend: function(backend.fs, backend.path(url)))
 
     def ask(self, action: str, url: str, function: Callable[[Backend], T]) -> T:
         def call() -> T:
@@ -161,7 +158,7 @@ class Storage:
         with contextlib.suppress(Exception):
             backend = self.backend(folder)
             if backend.has_folders and (urls.is_local(folder) or not self.list(folder)):
-                backend.fs.rmdir(backend.path(folder))
+                backend.remove_folder(folder)
 
     def remove_tree(self, folder: str) -> None:
         entries = list(self._walk(folder, {}))
@@ -180,8 +177,9 @@ class Storage:
         """The same text for every spelling of one place, through links and protocol aliases."""
         if urls.is_local(url):
             return os.path.realpath(url).replace(os.sep, "/")
-        fs, path = self.resolve(urls.redact(url) if urls.protocol(url) in urls.WEB else url)
-        return f"{type(fs).__name__}{urls.split(urls.redact(url))[2]}://{path.strip('/')}"
+        plain = urls.redact(url) if urls.protocol(url) in urls.WEB else url
+        backend = self.backend(plain)
+        return f"{type(backend.fs).__name__}{urls.split(urls.redact(url))[2]}://{backend.path(plain).strip('/')}"
 
 
 def _unpickle(options: Mapping[str, Any], key: str) -> Storage:

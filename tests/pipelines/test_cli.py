@@ -32,11 +32,11 @@ def test_help_loads_nothing_heavy():
     assert not modules_after(code) & {"numpy", "pyarrow", "apache_beam", "fsspec", "rich"}
 
 
-def test_the_inline_runner_needs_neither_beam_nor_pandas(source, tmp_path):
+def test_a_local_inline_job_needs_neither_beam_nor_pandas_nor_fsspec(source, tmp_path):
     code = (
         f"from shardmill.pipelines import convert; convert({str(source)!r}, {str(tmp_path / 'out')!r}, runner='inline')"
     )
-    assert not modules_after(code) & {"apache_beam", "tensorflow", "pandas"}
+    assert not modules_after(code) & {"apache_beam", "tensorflow", "pandas", "fsspec"}
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -1,5 +1,7 @@
 """The graph that a job makes: its stages, its counters, and what happens when it is run twice."""
 
+import threading
+
 import apache_beam as beam
 import pyarrow as pa
 import pytest
@@ -88,11 +90,11 @@ def test_groups_of_survey_tasks_change_nothing(tmp_path, monkeypatch, runner, wo
     assert jobs.visible(jobs.files_in(tmp_path / "many")) == jobs.visible(jobs.files_in(tmp_path / "one"))
 
 
-def test_a_job_connects_once(tmp_path, monkeypatch, runner):
-    source, connect, calls = wire.write_file(tmp_path / "a", wire.numbered(5)), clients.connect, []
-    monkeypatch.setattr(clients, "connect", lambda *args: calls.append(args) or connect(*args))
+def test_a_job_connects_once_on_each_thread(tmp_path, monkeypatch, runner):
+    source, connect, calls = metered(wire.write_file(tmp_path / "a", wire.numbered(5))), clients.connect, []
+    monkeypatch.setattr(clients, "connect", lambda *args: calls.append(threading.get_ident()) or connect(*args))
     convert(source, tmp_path / "out", runner=runner, shuffle=True)
-    assert len(calls) == 1
+    assert 0 < len(calls) == len(set(calls))
 
 
 @pytest.mark.parametrize(

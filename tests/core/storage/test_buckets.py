@@ -439,7 +439,7 @@ def test_the_grpc_probe_is_off_by_default(server):
     script = """
 import json, sys, gcsfs
 from shardmill.storage.store import Storage
-print(type(Storage(json.loads(sys.argv[1])).resolve("gs://bucket")[0]).__name__)
+print(type(Storage(json.loads(sys.argv[1])).backend("gs://bucket").fs).__name__)
 """
     environment = {name: value for name, value in os.environ.items() if not name.startswith("GCSFS_")}
     command = [sys.executable, "-c", script, json.dumps(server.storage_options)]

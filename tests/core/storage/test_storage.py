@@ -113,6 +113,16 @@ def test_pieces_are_all_written_however_few_the_kernel_takes(tmp_path, monkeypat
     assert (tmp_path / "a").read_bytes() == DATA
 
 
+@pytest.mark.skipif(not hasattr(os, "writev"), reason="the system has no writev")
+def test_room_that_is_reserved_for_large_writes_does_not_show(tmp_path):
+    large = DATA * (3_000_001 // len(DATA) + 1)
+    with Storage().create(f"{tmp_path}/a") as append:
+        for pieces in ([b"head"], [large], [b"between"], [large, b"tail"]):
+            append(*pieces)
+    assert (tmp_path / "a").read_bytes() == b"head" + large + b"between" + large + b"tail"
+    assert 512 * (tmp_path / "a").stat().st_blocks < 2.2 * len(large)
+
+
 @pytest.mark.parametrize("count", [1, 2])
 def test_an_arrow_buffer_that_has_shrunk_is_written_at_its_new_size(root, count):
     page = pa.compress(bytes(100_000), "zstd")
@@ -376,8 +386,8 @@ def test_redact(url, shown):
 def test_options_may_be_keyed_by_protocol():
     one, other = registered(MemoryFileSystem), registered(MemoryFileSystem)
     storage = Storage({"shared": 1, one: {"own": 2}, "s3": {"key": "k"}})
-    assert storage.resolve(f"{one}://a")[0].storage_options == {"shared": 1, "own": 2}
-    assert pickle.loads(pickle.dumps(storage)).resolve(f"{other}://a")[0].storage_options == {"shared": 1}
+    assert storage.backend(f"{one}://a").fs.storage_options == {"shared": 1, "own": 2}
+    assert pickle.loads(pickle.dumps(storage)).backend(f"{other}://a").fs.storage_options == {"shared": 1}
     with pytest.raises(UsageError, match="cannot use nonesuch://a"):
         storage.stat("nonesuch://a")
 
