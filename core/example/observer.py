@@ -7,9 +7,7 @@ import numpy as np
 
 from shardmill import native
 from shardmill.records.block import Records
-from shardmill.schema.evidence import Evidence, FeatureEvidence, KindEvidence
-
-_UNSEEN = KindEvidence()
+from shardmill.schema.evidence import Evidence
 
 
 def _engine() -> Any:
@@ -37,16 +35,9 @@ class Observer:
         return self._surveyor.add(block.data, block.offsets, file, first.offset or 0, first.record or 0)
 
     def evidence(self) -> Evidence:
-        features = {
-            (name, steps): FeatureEvidence(present, (_kind(a), _kind(b), _kind(c)))
-            for name, steps, present, (a, b, c) in self._surveyor.features()
-        }
-        sections, filled_sections = self._surveyor.section_counts()
-        return Evidence(self._records, features, sections, filled_sections, self._surveyor.may_repeat())
-
-
-def _kind(seen: tuple[Any, ...]) -> KindEvidence:
-    return tuple.__new__(KindEvidence, seen) if seen else _UNSEEN  # a wide table has very many, most of them unseen
+        surveyor = self._surveyor
+        sections, filled_sections = surveyor.section_counts()
+        return Evidence(self._records, surveyor.features(), sections, filled_sections, surveyor.may_repeat())
 
 
 def unparsable_rows(block: Records) -> list[int]:

@@ -35,8 +35,8 @@ class Surveyor:
                 return faults.TOO_MANY_FEATURES, row
         return None
 
-    def features(self) -> list[tuple[str, bool, int, Sequence[Any]]]:
-        return [(name, steps, seen.present, seen.kinds) for (name, steps), seen in self._seen.items()]
+    def features(self) -> dict[tuple[str, bool], FeatureEvidence]:
+        return dict(self._seen)
 
     def may_repeat(self) -> bool:
         """Whether a record may have had a key twice. Only the native decoder gains by knowing that none did."""

@@ -239,7 +239,9 @@ cdef class Pages:
         known = None
         if bounds.started and not bounds.unknown:
             known = (<char*>bounds.values[0])[:bounds.sizes[0]], (<char*>bounds.values[1])[:bounds.sizes[1]]
-        return chunk.dictionary.count, taken(&chunk.dictionary.plain), chunk.nulls, chunk.nans, known
+        values = taken(&chunk.dictionary.plain)
+        free_chunk(chunk)  # the next column of a wide table then works in the same memory
+        return chunk.dictionary.count, values, chunk.nulls, chunk.nans, known
 
 
 def dump_thrift(dict struct):

@@ -160,12 +160,13 @@ cdef class Surveyor:
         return (fault, row) if fault else None
 
     def features(self):
+        from shardmill.schema.evidence import FeatureEvidence, KindEvidence
         cdef int32_t number
         cdef KindTally seen
         cdef Key* key
         cdef int kind
         cdef int64_t taken
-        found = []
+        found, unseen, make = {}, KindEvidence(), tuple.__new__  # a named tuple's own constructor is in Python
         for number in range(min(self.walker.keys.count, self.capacity)):
             key = &self.walker.keys.items[number]
             if key.seen_in < 0:
@@ -174,14 +175,14 @@ cdef class Surveyor:
             for kind in range(1, 4):
                 seen = self.tallies[number].kinds[kind - 1]
                 if seen.lists == 0:
-                    kinds.append(())
+                    kinds.append(unseen)
                     continue
                 taken = key.taken if kind == self.tallies[number].taken_kind else 0
                 size = seen.size + (key.taken_size if taken and kind != INT64 else 0)
-                witnesses = witness(seen.filled), witness(seen.not_one), witness(seen.binary)
-                kinds.append((seen.lists + taken, seen.values + taken, size, *witnesses))
-            steps = bool(key.size_and_section & 1)
-            found.append((name_of(&self.walker.keys, number), steps, self.tallies[number].present + key.taken, kinds))
+                filled, not_one, binary = witness(seen.filled), witness(seen.not_one), witness(seen.binary)
+                kinds.append(make(KindEvidence, (seen.lists + taken, seen.values + taken, size, filled, not_one, binary)))
+            name = name_of(&self.walker.keys, number), bool(key.size_and_section & 1)
+            found[name] = make(FeatureEvidence, (self.tallies[number].present + key.taken, tuple(kinds)))
         return found
 
     def may_repeat(self):

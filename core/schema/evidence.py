@@ -11,6 +11,8 @@ KIND_NAMES = ("bytes", "float", "int64")  # in the order of Feature's fields
 # The first record that showed something: the number of its file, its offset, and its number within its range.
 Witness = tuple[int, int, int]
 
+_new = tuple.__new__  # merging is spelled out, since it runs for each feature of each task
+
 
 class KindEvidence(NamedTuple):
     """About the lists of one kind that a feature had."""
@@ -23,16 +25,15 @@ class KindEvidence(NamedTuple):
     binary: Witness | None = None
 
     def merge(self, other: "KindEvidence") -> "KindEvidence":
-        if not (self.lists and other.lists):
-            return self if self.lists else other
-        return KindEvidence(
-            self.lists + other.lists,
-            self.values + other.values,
-            self.size + other.size,
-            _earlier(self.filled, other.filled),
-            _earlier(self.not_one, other.not_one),
-            _earlier(self.binary, other.binary),
-        )
+        lists, values, size, filled, not_one, binary = self
+        more_lists, more_values, more_size, also_filled, also_not_one, also_binary = other
+        if also_filled and (not filled or also_filled < filled):
+            filled = also_filled
+        if also_not_one and (not not_one or also_not_one < not_one):
+            not_one = also_not_one
+        if also_binary and (not binary or also_binary < binary):
+            binary = also_binary
+        return _new(KindEvidence, (lists + more_lists, values + more_values, size + more_size, filled, not_one, binary))
 
 
 class FeatureEvidence(NamedTuple):
@@ -40,10 +41,9 @@ class FeatureEvidence(NamedTuple):
     kinds: tuple[KindEvidence, ...]
 
     def merge(self, other: "FeatureEvidence") -> "FeatureEvidence":
-        # Spelled out, since it runs for each feature of each task, and a feature seldom has two kinds.
-        (a, b, c), (x, y, z) = self.kinds, other.kinds
+        (present, (a, b, c)), (more, (x, y, z)) = self, other
         kinds = (a.merge(x) if x.lists else a, b.merge(y) if y.lists else b, c.merge(z) if z.lists else c)
-        return tuple.__new__(FeatureEvidence, (self.present + other.present, kinds))
+        return _new(FeatureEvidence, (present + more, kinds))
 
 
 @dataclass(frozen=True)
@@ -85,10 +85,9 @@ def merge_evidence(parts: Iterable[Evidence]) -> Evidence:
         records, may_repeat = records + part.records, may_repeat or part.may_repeat
         sections = (sections[0] + part.sections[0], sections[1] + part.sections[1])
         filled = (filled[0] + part.filled_sections[0], filled[1] + part.filled_sections[1])
+        if not features:
+            features.update(part.features)
+            continue
         for key, seen in part.features.items():
-            features[key] = features[key].merge(seen) if key in features else seen
+            features[key] = known.merge(seen) if (known := features.get(key)) else seen
     return Evidence(records, features, sections, filled, may_repeat)
-
-
-def _earlier(one: Witness | None, other: Witness | None) -> Witness | None:
-    return other if not one or (other and other < one) else one

@@ -66,6 +66,8 @@ def _column_for(schema: Schema, columns: list[Column], kind: int) -> tuple[Colum
 
 def _misfits(schema: Schema, columns: list[Column], seen: FeatureEvidence) -> Iterator[tuple[Witness, str]]:
     for number, kind in enumerate(seen.kinds, 1):
+        if not kind.lists:
+            continue
         column, has_place = _column_for(schema, columns, number)
         declared = f"but its column in the schema is {column.type_text}"
         witness = kind.filled or kind.not_one

@@ -4,7 +4,9 @@ pyarrow's writer handles each level of each value one by one, which is slow on l
 field ids and enums of parquet.thrift.
 """
 
+import contextlib
 import itertools
+import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -36,6 +38,9 @@ _SMALL_CHUNK = 64 << 10
 _SMALL_PIECE = 32 << 10  # no more than LEAST_LOAN of native/chunk.pxd, or joining would copy what was borrowed
 _BARELY, _GROWTH = 0.8, 0.035
 _ZERO, _MINUS_ZERO = bytes(4), b"\0\0\0\x80"
+# Closing tiny chunks is mostly Python. Two threads that traded the GIL at every page would be slower than one.
+_TINY_CHUNK = 4 << 10
+_one_at_a_time = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -144,6 +149,13 @@ def encode_chunks(
             break
     if pages is None:
         return 0, [], {}
+    with _one_at_a_time if pages.size() < _TINY_CHUNK * len(chunks) else contextlib.nullcontext():
+        return rows, *_closed(pages, layouts, chunks, rows, start)
+
+
+def _closed(
+    pages: Any, layouts: list[ColumnLayout], chunks: list[_Chunk], rows: int, start: int
+) -> tuple[list[Any], thrift.Struct]:
     pieces: list[Any] = []
     described, at = [], start
     for number, (layout, chunk) in enumerate(zip(layouts, chunks, strict=True)):
@@ -158,7 +170,7 @@ def encode_chunks(
         at += chunk.size
     raw_size = sum(chunk.raw_size for chunk in chunks)
     sizes = {2: (I64, raw_size), 3: (I64, rows), 5: (I64, start), 6: (I64, at - start)}
-    return rows, _with_small_joined(pieces), {1: (LIST, (STRUCT, described)), **sizes}
+    return _with_small_joined(pieces), {1: (LIST, (STRUCT, described)), **sizes}
 
 
 def _added(pages: Any, layouts: list[ColumnLayout], batch: "pa.RecordBatch | Undecoded") -> Any:

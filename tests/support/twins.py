@@ -15,7 +15,7 @@ from shardmill.example.slow_parse import parse
 from shardmill.native import decode, digest, framing, rewrite, survey
 from shardmill.records import slow_framing
 from shardmill.records.block import Records
-from shardmill.schema.evidence import Evidence, FeatureEvidence, KindEvidence
+from shardmill.schema.evidence import Evidence
 from shardmill.schema.infer import Rules, infer_schema
 from shardmill.schema.model import Schema
 from shardmill.selection import slow_digest, slow_rewrite
@@ -193,11 +193,7 @@ def _surveyed(module, payloads, features, max_features):
     surveyor = module.Surveyor(features, max_features)
     if fault := surveyor.add(*block_of(payloads), 3, 1000, 50):
         return fault
-    seen = {
-        (name, steps): FeatureEvidence(present, tuple(KindEvidence(*kind) for kind in kinds))
-        for name, steps, present, kinds in surveyor.features()
-    }
-    return Evidence(len(payloads), seen, *surveyor.section_counts())
+    return Evidence(len(payloads), surveyor.features(), *surveyor.section_counts())
 
 
 def _check_decoding(rng, columns, payloads, strict=False):
