@@ -74,9 +74,11 @@ class Launch:
             # By its own name, the DirectRunner tries to download Prism first, and runs a failed pipeline a second time.
             from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
+            from shardmill.pipelines.local_runner import InProcessRunner
+
             # In memory its workers are threads too, with no gRPC to start. Its warning is for steps that hold the GIL.
             logging.getLogger(FnApiRunner.__module__).addFilter(_is_news)
-            return FnApiRunner()
+            return InProcessRunner()
         try:
             return import_beam().runners.create_runner(self.runner)
         except ImportError as error:

@@ -18,7 +18,7 @@ from apache_beam.typehints.typehints import normalize
 from shardmill.job.executor import Counts, Many, One
 from shardmill.progress import ProgressHandle
 
-_ON_ONE_MACHINE = ("FnApiRunner", "SwitchingDirectRunner", "BundleBasedDirectRunner")
+_ON_ONE_MACHINE = ("InProcessRunner", "FnApiRunner", "SwitchingDirectRunner", "BundleBasedDirectRunner")
 _KEYED = tuple[int, Any]
 _SECOND = operator.itemgetter(1)
 
