@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -28,7 +29,12 @@ class _Request:
     answer: Future[memoryview]
 
 
-_started: dict[tuple[int, Entry, int], _Request] = {}  # by `read_ahead`, for the reader that is yet to be opened
+_started: dict[tuple[int, int, Entry, int], _Request] = {}  # by `read_ahead`, for the reader that is about to open
+
+
+def _key_of(entry: Entry, start: int) -> tuple[int, int, Entry, int]:
+    """With the thread, so that no job takes over a request of another that reads the same file."""
+    return os.getpid(), threading.get_ident(), entry, start
 
 
 class RangedReader:
@@ -72,7 +78,7 @@ class RangedReader:
         requests = self._requests
         while requests and not requests[0].start <= position < requests[0].stop:
             requests.popleft().answer.cancel()
-        if not requests and (started := _started.pop((self._process, self._entry, position), None)):
+        if not requests and (started := _started.pop(_key_of(self._entry, position), None)):
             requests.append(started)
         start = requests[-1].stop if requests else position
         goal = max(self._stop, needed)
@@ -168,20 +174,27 @@ def read_ahead(storage: Storage, items: Iterable[T], span_of: Callable[[T], tupl
     Without this a small file costs a whole round trip, during which a core has nothing to do.
     """
     process, pool = os.getpid(), ThreadPoolExecutor(tuning.io_threads, "shardmill-read")
-    waiting: deque[tuple[T, tuple[int, Entry, int], int]] = deque()
+    waiting: deque[tuple[T, _Request | None, int]] = deque()
 
     def hand_over() -> Iterator[T]:
-        yield waiting[0][0]
-        _started.pop(waiting.popleft()[1], None)
+        item, request, _ = waiting.popleft()
+        key = _key_of(*span_of(item)[:2])
+        if request and process == os.getpid():
+            _started[key] = request
+        del request  # the reader lets go of its bytes when it has passed them
+        try:
+            yield item
+        finally:
+            _started.pop(key, None)
 
     try:
         for item in items:
             entry, start, stop = span_of(item)
-            key, size = (process, entry, start), 0
+            request, size = None, 0
             if not urls.is_local(entry.url) and start < min(stop, entry.size) and storage.backend(entry.url).has_ranges:
-                _started[key] = request = RangedReader(storage, entry, stop).start_on(pool, start)
+                request = RangedReader(storage, entry, stop).start_on(pool, start)
                 size = request.stop - request.start
-            waiting.append((item, key, size))
+            waiting.append((item, request, size))
             while waiting and (
                 not size or len(waiting) > tuning.io_threads or sum(w[2] for w in waiting) > 2 * tuning.request_size
             ):
@@ -189,6 +202,4 @@ def read_ahead(storage: Storage, items: Iterable[T], span_of: Callable[[T], tupl
         while waiting:
             yield from hand_over()
     finally:
-        for _, key, _ in waiting:
-            _started.pop(key, None)
         pool.shutdown(wait=False)

@@ -7,9 +7,11 @@ import pickle
 import random
 import subprocess
 import sys
+import threading
 import traceback
 import uuid
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from http.server import SimpleHTTPRequestHandler
 from pathlib import Path
 from types import SimpleNamespace
@@ -225,10 +227,33 @@ def test_reading_ahead_is_bounded_within_a_file_and_across_files(monkeypatch):
     for number in range(50):
         storage.write(f"{root}/small/{number:02}", DATA[number : number + 100])
     entries = sorted(storage.list(f"{root}/small"), key=lambda entry: entry.url)
+    started, start_on = [], ranged.RangedReader.start_on
+    monkeypatch.setattr(ranged.RangedReader, "start_on", lambda *args: started.append(1) or start_on(*args))
     for number, entry in enumerate(read_ahead(storage, entries, lambda entry: (entry, 0, entry.size))):
-        assert len(ranged._started) == min(33, 50 - number)
+        assert len(started) == min(number + 33, 50)
         assert read_range(storage, entry, 0, 100) == DATA[number : number + 100]
     assert len(asked) == 50 and not ranged._started
+
+
+def test_a_reader_does_not_wait_for_what_another_thread_reads_ahead():
+    stuck, freed = threading.Event(), threading.Event()
+
+    def cat_file(self, path, start=None, end=None):
+        if not stuck.is_set():
+            stuck.set()
+            freed.wait()
+        return MemoryFileSystem.cat_file(self, path, start, end)
+
+    storage, url = Storage(), f"{registered(MemoryFileSystem, cat_file=cat_file)}://data/shared"
+    storage.write(url, DATA[:100])
+    for entry in read_ahead(storage, [storage.stat(url)], lambda entry: (entry, 0, entry.size)):
+        with ThreadPoolExecutor(1) as other_job:
+            try:
+                assert stuck.wait(60)
+                assert other_job.submit(read_range, storage, entry, 0, 100).result(60) == DATA[:100]
+            finally:
+                freed.set()
+        assert read_range(storage, entry, 0, 100) == DATA[:100]
 
 
 @pytest.mark.parametrize("in_memory", [False, True])
