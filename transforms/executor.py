@@ -8,10 +8,12 @@ import itertools
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
+from apache_beam.runners.worker.statecache import CacheAware
 from apache_beam.typehints.decorators import IOTypeHints
 from apache_beam.typehints.typehints import normalize
 
@@ -23,12 +25,16 @@ _KEYED = tuple[int, Any]
 _SECOND = operator.itemgetter(1)
 
 
-class Numbered(NamedTuple):
+@dataclass(frozen=True)
+class Numbered(CacheAware):
     """`origin` tells the collection, and `number` the place in it."""
 
     origin: int
     number: Any
     value: Any
+
+    def get_referents_for_cache(self) -> list[Any]:
+        return []  # a stage has one side input, and Beam would visit each object in it on every worker to weigh it
 
 
 class _Held(NamedTuple):
@@ -143,7 +149,7 @@ class BeamExecutor:
         self, names: Any, steps: Any, context: One[Any], tasks: Many[Any], group_of: Any, counts: Counts | None = None
     ) -> Many[Any]:
         def mapped(task: Numbered, given: Any) -> list[tuple[int, Numbered]]:
-            return [(group_of(task.value), task._replace(value=steps[0](given, task.value)))]
+            return [(group_of(task.value), replace(task, value=steps[0](given, task.value)))]
 
         def folded(group: tuple[int, Iterable[Numbered]], given: Any) -> list[tuple[int, Any]]:
             return [(group[0], steps[1](given, _in_order(group[1])))]
@@ -199,4 +205,5 @@ class BeamExecutor:
 
 
 def _in_order(items: Iterable[Numbered]) -> list[Any]:
-    return [item.value for item in sorted({item.number: item for item in items}.values(), key=_SECOND)]
+    values = {item.number: item.value for item in items}
+    return [values[number] for number in sorted(values)]
